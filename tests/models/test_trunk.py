@@ -1,4 +1,4 @@
-"""The shared trunk against transformers' `generate`, on tiny random models of each architecture."""
+"""The shared trunk against transformers' `generate`, on tiny random models, and on a GPU if there is one."""
 
 import copy
 import random
@@ -13,13 +13,15 @@ from operations import step_counts
 
 from legibench import LegibenchError
 from legibench.models.engines import Job, ModelSpec, Sampling, Stage, logprob_stages, open_engine
-from legibench.models.engines.transformers_engine import TransformersEngine
+from legibench.models.engines.device import has_gpu
+from legibench.models.engines.transformers_engine import TransformersEngine, load_model
 from legibench.models.engines.trunk import CHUNK, TrunkEngine, decoder, kernels
 from legibench.models.engines.trunk.decoder import Decoder
 from legibench.models.engines.trunk.sequences import Cache
 
 from support.models import longrope, tiny_model
 
+DEVICE = "cuda" if has_gpu() else "cpu"
 SPEC = ModelSpec(Path(), "float32", 1024)
 STOPS = frozenset(range(3, 12))
 FORCED = Stage(7, insert=(20, 21, 22), stop_tokens=STOPS, finished=lambda written: written[-1] > 115)
@@ -47,6 +49,7 @@ def completions(engine, jobs):
 
 
 def both(model, spec=SPEC):
+    model.to(DEVICE)
     return TrunkEngine(copy.deepcopy(model).requires_grad_(False), spec), TransformersEngine(model, spec)
 
 
@@ -169,7 +172,7 @@ def test_branches_that_outgrow_the_cache_take_turns_and_write_the_same(engines, 
     expected, sizes, grow = completions(engines[0], jobs), [0], Cache._grow
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("legibench.models.engines.trunk.HEADROOM", 0)
-        patch.setitem(CHUNK, "cpu", 16)
+        patch.setitem(CHUNK, DEVICE, 16)
         patch.setattr(Cache, "_grow", lambda cache, size: (sizes.append(size), grow(cache, size)))
         assert completions(with_room(130), jobs) == expected
     assert max(sizes) <= 130
@@ -235,6 +238,11 @@ def test_missing_weights_are_an_error_and_not_random_numbers(tmp_path):
     config.write_text(config.read_text().replace('"num_hidden_layers": 2', '"num_hidden_layers": 3'))
     with pytest.raises(LegibenchError, match="lack the weights"):
         open_engine("torch", replace(SPEC, folder=tmp_path))
+
+
+def test_a_model_is_loaded_without_kernels_from_the_hub(tmp_path):
+    tiny_model().save_pretrained(tmp_path)
+    assert not load_model(replace(SPEC, folder=tmp_path)).use_kernels
 
 
 def test_sampling_depends_on_the_seed_and_not_on_the_batch(engines):

@@ -9,7 +9,7 @@ import transformers
 from legibench.errors import LegibenchError
 from legibench.models.engines.device import release_memory
 from legibench.models.engines.jobs import Encoder, ModelSpec, Rated
-from legibench.models.engines.transformers_engine import load_model
+from legibench.models.engines.transformers_engine import DATA_ONLY, load_model
 
 
 class TorchRater:
@@ -41,7 +41,7 @@ def load_encoder(folder: Path) -> Encoder:
     transformers.logging.disable_progress_bar()
     try:
         model = SentenceTransformer(
-            str(folder), local_files_only=True, trust_remote_code=False, model_kwargs={"use_safetensors": True}
+            str(folder), local_files_only=True, trust_remote_code=False, model_kwargs=dict(DATA_ONLY)
         )
     except Exception as error:  # Each layer below has error types of its own.
         cause = f"the sentence encoder cannot be loaded: {error}"

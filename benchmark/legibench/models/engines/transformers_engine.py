@@ -14,6 +14,9 @@ from legibench.models.engines.device import device_name, has_gpu, release_memory
 from legibench.models.engines.jobs import Branch, Engine, EngineInfo, Job, ModelSpec, branches_of
 from legibench.models.engines.sampling import sample
 
+# By default, transformers swaps in GPU kernels whose code it fetches from the Hub, unpinned.
+DATA_ONLY = {"use_safetensors": True, "use_kernels": False}
+
 
 def load_model(spec: ModelSpec, head: str = "CausalLM") -> Any:
     """Load safetensors weights, with none of the model's own code."""
@@ -25,9 +28,9 @@ def load_model(spec: ModelSpec, head: str = "CausalLM") -> Any:
             spec.folder,
             config=config,
             dtype=getattr(torch, spec.precision),
-            use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
+            **DATA_ONLY,
         )
         # transformers fills in what is missing with random numbers.
         if report["missing_keys"]:
