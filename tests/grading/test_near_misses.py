@@ -150,6 +150,16 @@ Find x. ¦ Thus $\log x = 5$. ¦ - ¦ 5
 Find x. ¦ The value of x is 7.↵Number of steps: 5 ¦ 7 ¦ 5
 Find x. ¦ $\boxed{5} \times 10^3$ ¦ 5000 ¦ 5
 It is $m \times 10^3$. Find $m$. ¦ $\boxed{5} \times 10^3$ ¦ 5 ¦ 5000
+Find x. ¦ The answer is $\boxed{5}+\sqrt2$. ¦ 5+\sqrt{2} ¦ 5
+Find x. ¦ \[ x = \boxed{5} - 3\sqrt{2} + \frac{\pi}{4}. \] ¦ 5-3\sqrt2+\frac\pi4 ¦ 5
+Find z. ¦ So \(z = -\boxed{5} + 2i\). ¦ -5+2i ¦ 5
+Find x. ¦ $\frac{\boxed{5}}{2} + 1$ ¦ 3.5 ¦ 5
+Find x. ¦ \boxed{5}\pi - 1/2 ¦ 5\pi-\frac12 ¦ 5\pi
+It is $a + b\sqrt{2}$. Find $a$. ¦ It is $\boxed{5} + 3\sqrt{2}$. ¦ 5 ¦ 5+3\sqrt2
+What is the real part? ¦ It is $\boxed{5} + 2i$. ¦ 5 ¦ 5+2i
+Find x. ¦ So $\boxed{5} + 4 = 9$. ¦ 5 ¦ 9
+Find x. ¦ It is \boxed{5} - 3 of them are odd. ¦ 5 ¦ 2
+Expand it. ¦ It is $\boxed{5} + 3x$. ¦ 5 ¦ 8
 Find x. ¦ $\sqrt{2}\,\boxed{5}$ ¦ 5\sqrt2 ¦ 5
 How many? ¦ There are 5 pages left to read. ¦ 5 ¦ 4
 How many? ¦ So we need 5 weighings to test the coins. ¦ 5 ¦ 4

@@ -28,7 +28,8 @@ _ASKS_FOR_A_LETTER = re.compile(
     r"(?:\$|\\\()? ?([A-Za-z])(?:[.?]? ?(?:\$|\\\))|(?=[.?:]|$| (?:if|when|given|such)\b))(?!-| and\b|, ?(?:and )?\$)"
 )
 _ASKS_FOR_A_PART = re.compile(
-    r"(?i)\b(?:coefficient|numerator|denominator|radicand|blank|what multiple|under the (?:radical|root))\b"
+    r"(?i)\b(?:coefficient|numerator|denominator|radicand|blank|what multiple|under the (?:radical|root)"
+    r"|(?:real|rational|integer) part)\b"
 )
 _EQUALS = re.compile("=")
 
@@ -47,6 +48,7 @@ def _asks_for_a_part(question: str) -> bool:
     letter = _asked_letter(question)
     pattern = (
         rf"(?<![A-Za-z\\]){letter} ?(?:(?:\\cdot|\\times) ?)?(?:10\^|\\pi|\\sqrt|[π√/])"
+        rf"|(?<![A-Za-z\\]){letter} ?[-+] ?\w? ?(?:\\pi|\\sqrt|[π√]|i\b)"
         rf"|(?:frac|sqrt|\}})\{{{letter}\}}|[/√]{letter}\b"
     )
     return letter is not None and re.search(rf"{pattern}|[=$] ?-{letter}[.,]?\$", question) is not None
@@ -120,6 +122,9 @@ _CONSTANT_BEFORE = re.compile(
     rf"(?:\\[dt]?frac(?:{_PART})?\{{|\d{{0,9}}\\sqrt\{{|\d{{1,9}}/|\\sqrt\{{\d{{1,9}}\}}(?: |\\,)?)?\Z"
 )
 _CONSTANT_AFTER = re.compile(rf"{_POWER_OF_TEN}|{_FACTOR}{{0,2}}(?:\}}(?:{_PART})?| ?/ ?\d{{1,9}})?{_FACTOR}{{0,2}}")
+# More terms, if the mathematics ends with them: in prose, a minus may be a dash.
+_TERM = rf"(?=[\d\\π√i])(?:\d{{1,9}}(?:[./]\d{{1,9}})?|\\[dt]?frac(?:{_PART}{_PART}|\d\d))?{_FACTOR}{{0,2}}i?"
+_TERMS_AFTER = re.compile(rf"(?:(?: ?[-+] ?{_TERM}){{1,4}}(?<![-+ ])(?=\.? ?(?:\$|\\[\])]|\Z)))?")
 _EXPRESSION_GOES_ON = re.compile(r" ?(?:[-+/^=(]|[a-z](?![a-z])|\\(?:cdot|times|equiv|pmod))")
 _WORKING = re.compile(r"(?i)\b(?:let|try|suppose|assume|if)\b")
 _UNFINISHED = re.compile(r"[-+*/=^_,(\\]$")
@@ -168,16 +173,17 @@ def _boxed_value(response: str, box: Box, question: str) -> str:
 
 
 def _whole_constant(response: str, box: Box, value: str) -> str | None:
-    r"""Return the constant of which the box holds only a part, as in `-\boxed{5}` and `\boxed{5}\sqrt{2}`."""
+    r"""Return the constant of which the box holds only a part, as in `-\boxed{5}` and `\boxed{5} + \sqrt{2}`."""
     opening = _CONSTANT_BEFORE.search(response, max(0, box.start - 50), box.start)
     closing = _CONSTANT_AFTER.match(response, box.end)
-    if not (opening and closing and (opening[0] or closing[0])) or re.search(r"=|,(?!\d{3})", value):
+    terms = closing and _TERMS_AFTER.match(response, closing.end())
+    if not (opening and terms and (opening[0] or terms.end() > box.end)) or re.search(r"=|,(?!\d{3})", value):
         return None
     # In a longer expression or an equation, the box picks out a coefficient or fills a blank.
     after_a_term = re.search(r"[-+/^_{\d] ?\Z", response[max(0, opening.start() - 2) : opening.start()])
-    if after_a_term or _EXPRESSION_GOES_ON.match(response, closing.end()):
+    if after_a_term or _EXPRESSION_GOES_ON.match(response, terms.end()):
         return None
-    whole = opening[0] + (f"({value})" if re.search(r"[-+]", value) else value) + closing[0]
+    whole = opening[0] + (f"({value})" if re.search(r"[-+]", value) else value) + response[box.end : terms.end()]
     return whole if whole.count("{") == whole.count("}") else None
 
 
