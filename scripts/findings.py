@@ -87,6 +87,8 @@ def teacher_rows(board: Board) -> dict[str, Row]:
             "Rank by accuracy": f"{places[slug]:.0f}{tie}" if len(ranks) > 1 else "only teacher",
             "FOTU": shown(teacher.estimate("fotu")),
             "Rank by FOTU": f"{rank.place} ({rank.best}–{rank.worst})" if len(ranks) > 1 else "only teacher",
+            "Tokens": f"{teacher.point('tokens'):,.0f}",
+            "At 512 tokens": shown(teacher.estimate("at_512"), 2),
         }
     return rows
 

@@ -67,7 +67,7 @@ class Endpoints:
 
     def compare(self, a: str, b: str, board: str = "") -> dict[str, Any]:
         """Compare two entries, named by their slugs, as `legibench compare --json` does."""
-        found = self._board(board, a, b)
+        found = self._board(board) if board else self._leaderboard.board_to_compare(a, b)
         return found.compare_json(_teacher(found, a), _teacher(found, b))
 
     def _download(self, request: Request) -> Response:

@@ -17,6 +17,7 @@ from starlette.requests import Request
 
 from legibench.api import MAX_NAMED, WHOLE, SubmissionHandler, Teacher
 from legibench.problems import SUITES, manifest, open_suite
+from legibench.ranking.comparison import compare, comparison_json
 from legibench.ranking.tables import CONTENTS
 from legibench.ranking.trace_outcomes import has_text
 from legiboard import links, open_leaderboard, pages
@@ -101,6 +102,18 @@ def test_the_banner_the_compare_tab_and_the_api_agree_on_every_pair_of_the_first
     chosen = ["qwq-32b", "deepseek-r1", "deepseek-v3.2", "doubao-seed-1.6"]
     said = words(tab.draw(board, {tab.teachers: chosen})[tab.verdicts])
     assert all(api.compare(a, b, board.id)["verdict"] in said for a, b in combinations(chosen, 2))
+
+
+@pytest.mark.parametrize("pair", [("qwq-32b", "deepseek-r1"), ("gpt-oss-20b", "qwq-32b")])
+def test_the_api_compares_a_pair_on_the_same_board_as_the_command(pair):
+    by_command = comparison_json(compare(*(SUBMISSIONS / slug for slug in pair)))
+    assert Endpoints(open_leaderboard(str(SUBMISSIONS))).compare(*pair) == by_command
+
+
+def test_a_headline_says_how_many_problems_fotu_is_measured_on():
+    results = open_leaderboard(str(SUBMISSIONS))
+    assert "FOTU is measured on 64 of them." in words(pages.headline(results.board("cpu-v2/gpqa-diamond")))
+    assert "is measured on" not in words(pages.headline(results.board("cpu-v2/math-39")))
 
 
 def test_the_banner_says_when_no_two_models_differ_and_the_api_finds_a_models_board(tmp_path):

@@ -16,7 +16,7 @@ from legibench.publishing.release import Space
 from legibench.ranking.overview import TASK_SUITES
 from legibench.ranking.plots import MAX_NAMED, Plot
 from legibench.ranking.render import one_line
-from legibench.ranking.scores import WHOLE, View
+from legibench.ranking.scores import MIN_SHARE, MIN_TRACES, WHOLE, View
 from legibench.ranking.tables import ABOUT_CPU, number, parts
 from legibench.studies.importance.results import CAPTION as STEPS_CAPTION
 from legibench.submitting.form import CARD_CONTROLS, MORE_CARD_CONTROLS, READING_CONTROLS
@@ -29,6 +29,8 @@ __all__ = [
     "HEADLINE",
     "MAX_NAMED",
     "METRICS",
+    "MIN_SHARE",
+    "MIN_TRACES",
     "MORE_CARD_CONTROLS",
     "READING_CONTROLS",
     "RULES",

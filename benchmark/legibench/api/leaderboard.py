@@ -9,6 +9,7 @@ from legibench.api.boards import BoardSlot, FrontPage
 from legibench.errors import ErrorList, LegibenchError
 from legibench.problems import SUITES
 from legibench.ranking.board import board_id, boards_of, on_all_suites, search_runs
+from legibench.ranking.comparison import preference
 from legibench.ranking.overview import overviews
 from legibench.ranking.scores import Scores
 from legibench.results.dataset_files import MANIFEST, read_manifest
@@ -128,6 +129,15 @@ class Leaderboard:
             if has_view and all(map(board.teacher, teachers)) and (teachers or board.suite != "sample"):
                 return board
         return self.board()
+
+    def board_to_compare(self, first: str, second: str) -> BoardSlot:
+        """Return the board on which `legibench compare` would compare two teachers, or else the default one."""
+        shared = {
+            board: preference(teacher.summary)
+            for board in self.boards.values()
+            if (teacher := board.teacher(first)) and board.teacher(second)
+        }
+        return min(shared, key=shared.__getitem__, default=self.board())
 
     @property
     def entries(self) -> list[Entry]:

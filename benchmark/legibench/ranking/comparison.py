@@ -19,6 +19,7 @@ from legibench.ranking.scores import WHOLE, Scores, View, pairs_of
 from legibench.ranking.tables import Column, Table, metric_column, parts
 from legibench.results.entry import Entry
 from legibench.results.find import locate
+from legibench.results.summary import Summary
 from legibench.tracks.track import RETIRED
 
 
@@ -105,13 +106,18 @@ def compare(
     inside = {(summary.fingerprint, smaller) for summary in known for smaller in suites_inside(summary.suite)}
     pairs = [pair for pair in whole if (pair[0].summary.fingerprint, pair[0].summary.suite) not in inside]
     pairs = [pair for pair in pairs if pair[0].summary.track not in RETIRED] or pairs
-    chosen, *others = sorted(pairs, key=lambda pair: -pair[0].summary.traces.get("problems", 0))
+    chosen, *others = sorted(pairs, key=lambda pair: preference(pair[0].summary))
     if others:
         warn(f"Both are also on {describe_boards([entry for entry, _ in others])}. Choose with --track and --suite.")
     (board,), errors = boards_of(chosen)
     if errors:
         raise ErrorList(errors)
     return Comparison(*board.scores)
+
+
+def preference(summary: Summary) -> tuple[bool, int]:
+    """Order the boards on which two teachers can be compared: today's tracks first, then the largest suite."""
+    return summary.track in RETIRED, -summary.traces.get("problems", 0)
 
 
 def of_one_teacher(path: Path, track: str | None, suite: str | None, warn: Warn) -> list[Entry]:
@@ -136,7 +142,7 @@ def comparison_table(pair: Comparison) -> Table:
     note = (
         f"Both were probed on {counted(int(pair.shared.sum()), 'problem')}: A has the higher FOTU on "
         f"{pair.ahead[0]:,} and B on {pair.ahead[1]:,}. The last two rows are of the whole suite. "
-        f"Brackets hold 95% intervals, but {PAIR_LEVEL:.0%} for a difference in FOTU."
+        f"Brackets hold 95% intervals, but {PAIR_LEVEL:.0%} for a difference in FOTU on the shared problems."
     )
     return Table("comparison", "Comparison", note, [Column("figure", "Figure"), *columns], rows)
 

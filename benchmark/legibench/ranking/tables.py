@@ -292,9 +292,15 @@ def no_difference(board: Board, view: View = WHOLE) -> str | None:
     return f"No two of the {len(ranks):,} ranked teachers can be told apart, so their order may be chance."
 
 
+def sample_size(scores: Scores) -> int | None:
+    """Count the problems that the track probes, if that is not all of them."""
+    return None if scores.arrays.in_sample.all() else int(scores.arrays.in_sample.sum())
+
+
 def about_sample(scores: Scores) -> str | None:
-    if (probed := int(scores.arrays.in_sample.sum())) == (problems := len(scores.problems.ids)):
+    if (probed := sample_size(scores)) is None:
         return None
+    problems = len(scores.problems.ids)
     return f"The track probes {probed:,} of the suite's {problems:,} problems. Accuracy counts the others' replies too."
 
 
