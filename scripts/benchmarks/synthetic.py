@@ -60,7 +60,7 @@ def write_entry(
         tokens=probed["n_steps"] * 20,
         first_half=0.5,
         answer_position=0.9,
-        abrupt=pd.Series(False, probed.index, "boolean").where(probed["task"] == "math"),
+        abrupt=False,
         **dict.fromkeys(TEXT_FORMULAS, random.poisson(steps / 10, len(probed))),
         redundancy=random.uniform(0, 0.4, len(probed)),
     )

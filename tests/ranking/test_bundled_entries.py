@@ -34,7 +34,8 @@ def test_no_real_teacher_is_flagged_and_each_card_credits_its_source(board):
 
 def test_every_control_is_flagged_as_the_manual_says(board):
     controls = {one.entry.card.control: one for one in board.scores if one.entry.card.control}
-    manual = {row[0]: row[2:] for row in rows((ROOT / "docs/controls.md").read_text()) if row[0] in DOCTORINGS}
+    table = rows((ROOT / "docs/controls.md").read_text())
+    manual = {row[0]: row[2:] for row in table if row[0] in DOCTORINGS and len(row) == 4}
     assert set(controls) <= set(manual) == set(DOCTORINGS)
     for kind, one in controls.items():
         assert one.flags and manual[kind][:2] == [

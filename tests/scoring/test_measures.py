@@ -1,7 +1,6 @@
 """The measures as `score` makes, keeps and publishes them."""
 
 import shutil
-from functools import partialmethod
 from unittest import mock
 
 import pandas as pd
@@ -12,9 +11,8 @@ from legibench.errors import LegibenchError
 from legibench.ranking.scores import Scores
 from legibench.results.find import one_entry
 from legibench.results.submissions import check_submissions
-from legibench.scoring.score import Scoring
 
-from support.entries import command, edit_rows, edit_table, quick_students, ready_run, scored
+from support.entries import command, edit_table, quick_students, ready_run, scored
 
 RESULT = "cpu-v2/sample"
 
@@ -115,21 +113,17 @@ def test_verify_measures_the_text_again(run, entry, column, said):
     assert done.exit_code == 1 and said in done.text
 
 
-def test_a_result_measured_by_version_1_verifies_and_is_measured_again_with_no_student(run, tmp_path):
-    def terse(row):
-        answer = row["response"].rpartition("\\boxed{")[2].rpartition("}")[0]
-        return row | {"response": row["response"].replace("<think>", f"<think>So answer {answer}.\n")}
+def test_a_result_measured_by_an_earlier_rule_opens_and_is_measured_again_with_no_student(run, tmp_path):
+    def verify(folder):
+        (tmp_path / folder).mkdir()
+        assert command("submit", run, "--submissions", tmp_path / folder, "--yes").exit_code == 0
+        assert not list(check_submissions(tmp_path / folder))
+        with quick_students():
+            return command("verify", tmp_path / folder / "sample-thorough" / RESULT, "--traces", run / "traces.jsonl")
 
-    edit_rows(run, lambda rows: list(map(terse, rows)))
-    with mock.patch.object(Scoring, "measures", partialmethod(Scoring.measures, 1)):
-        before = measures(scored(run))["answer_position"]
-    (tmp_path / "submissions").mkdir()
-    assert command("submit", run, "--submissions", tmp_path / "submissions", "--yes").exit_code == 0
-    entry = tmp_path / "submissions/sample-thorough" / RESULT
+    with mock.patch.multiple("legibench.scoring.measures", VERSION=0, opens_abruptly=lambda *_: True):
+        assert measures(scored(run))["abrupt"].all()
+    assert "have its run regraded" in " ".join(verify("before").text.split())
     with quick_students() as engine:
-        legibench.score(run)
-        assert not engine.jobs
-        assert (measures(run)["answer_position"] < before.fillna(2)).mean() > 0.5
-        assert command("verify", entry, "--traces", run / "traces.jsonl").exit_code == 0
-        edit_table(entry / "measures.parquet", lambda rows: rows.assign(answer_position=0.55))
-        assert "`answer_position` is not the traces'" in command("verify", entry, "--traces", run / "traces.jsonl").text
+        assert command("regrade", run).exit_code == 0 and not engine.jobs
+    assert not measures(run)["abrupt"].all() and verify("after").exit_code == 0

@@ -77,23 +77,44 @@ def test_a_flood_of_wrong_answers_does_not_hide_the_right_one():
     assert steps_until_answer(MATH, thinking, split_steps(thinking)) == MAX_STATEMENTS + 1
 
 
-@pytest.mark.parametrize(
-    ("opening", "abrupt"),
-    [
-        ("We halve 7 - x, and x = 6. There are 2 parts.", False),
-        ("So that leaves 13.", True),
-        ("We halve it where x = 6, so y = 13.", False),
-        ("x = 6, so y = 1.", True),
-    ],
+SEATING = Problem(
+    id="lsat-2",
+    task="lsat",
+    question="Three guests take numbered chairs. Who is last?",
+    gold="B",
+    options=("Ames", "Bell"),
 )
-def test_an_opening_is_abrupt_if_it_is_already_calculating(opening, abrupt):
-    assert opens_abruptly(MATH, opening) is abrupt
+TAKEN_IN, WORKING = "We have three guests, Ames and Bell among them, and numbered chairs. ", "Try Ames in 1, so no. "
+
+
+@pytest.mark.parametrize(
+    ("thinking", "abrupt"),
+    [
+        (TAKEN_IN + WORKING * 40, False),
+        (TAKEN_IN + WORKING * 2, False),
+        ("Okay, let me go through this one with some care, a step at a time. " + TAKEN_IN + WORKING * 40, False),
+        (TAKEN_IN + WORKING * 40 + TAKEN_IN, False),
+        (WORKING * 40, True),
+        (WORKING * 2 + TAKEN_IN, True),
+        ("三位客人，各坐一把椅子。 " * 200, False),
+        ("B", False),
+    ],
+    ids=["whole", "short", "preamble", "read again", "cut", "short and cut", "another language", "one word"],
+)
+def test_an_opening_is_abrupt_if_it_says_no_more_of_the_problem_than_the_rest_does(thinking, abrupt):
+    assert opens_abruptly(SEATING, thinking) is abrupt
+    assert measure_text(SEATING, thinking.strip(), measures.token_counter())["abrupt"] is abrupt
+
+
+@given(st.lists(st.sampled_from([WORKING, "So Bell is last. ", "x = 3. ", "Hm. "]), min_size=25, max_size=200))
+def test_a_trace_that_opens_with_the_problem_is_not_abrupt_whatever_working_follows(working):
+    assert not opens_abruptly(SEATING, f"{SEATING.statement} {''.join(working)}")
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 8])
 def test_steps_of_one_length_are_even(steps):
     measured = measure_text(CHOICE, " Go on now." * steps, measures.token_counter())
-    assert tuple(measured.values()) == (4 * steps, 0.5, None, None, 0)
+    assert tuple(measured.values()) == (4 * steps, 0.5, None, False, 0)
 
 
 @settings(max_examples=30)

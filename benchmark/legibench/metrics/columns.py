@@ -134,7 +134,7 @@ COLUMNS = {
     "first_bin": Metric(about="The bin of the first correct probe.", least=1, most=50, nullable=True),
     "second": Metric(about="The outcome of the probe after the first.", nullable=True),
     "first_half": Metric(about="The share of the tokens that lie in the first half of the steps."),
-    "abrupt": Metric(about="Whether a mathematics trace opens in mid-working.", dtype="bool", nullable=True),
+    "abrupt": Metric(about="Whether the trace opens in mid-working.", dtype="bool", nullable=True),
 }
 METRICS = {name: metric for name, metric in COLUMNS.items() if metric.label}
 TEXT_FORMULAS = {name: metric.formula for name, metric in COLUMNS.items() if metric.formula}

@@ -256,9 +256,10 @@ def _measures(entry: Entry, traces: pd.DataFrame) -> Iterator[str]:
     for name in MEASURES:
         if not COLUMNS[name].accepts(measures[name].to_numpy(float, na_value=np.nan)):
             yield f"`{name}` is empty or out of range."
+    # Earlier releases left it empty where a problem has options.
     is_open = measures["problem"].str.startswith("math-")
-    if not is_own(entry.summary.suite) and (measures["abrupt"].isna() == is_open).any():
-        yield "`abrupt` must be set for mathematics, and for nothing else."
+    if not is_own(entry.summary.suite) and (measures["abrupt"].isna() & is_open).any():
+        yield "`abrupt` must be set for mathematics."
 
 
 def _rows(table: pd.DataFrame, checks: "dict[str, pd.Series[bool]]") -> Iterator[str]:

@@ -22,10 +22,10 @@ from legibench.scoring.store import Save, Store
 from legibench.traces.steps import SPLITTER_VERSION, Span, split_steps
 
 # Raise this with any change to a value below, so that stored ones are measured again.
-VERSION = 2
+VERSION = 3
 # The order of a stored row, after its gold answer. A new column goes at the end.
 TEXT_COLUMNS = ("tokens", "first_half", "answer_position", "abrupt", *TEXT_FORMULAS)
-OPENING_STEPS = 3
+OPENING_WORDS = 50
 # Each costs a comparison. A trace that has stated this many answers counts as having stated its own.
 MAX_STATEMENTS = 200
 
@@ -69,43 +69,37 @@ _TRIES_AN_OPTION = re.compile(
     r"|invalid|(?:is|be) (?:true|false))\b"
 )
 
-_WORD = re.compile(r"(?<![\\a-z])[a-z]{4,}")
-_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
-# They turn up in any restatement: in a square, a half, or a list's first labels.
-_EVERYDAY_NUMBERS = frozenset("012")
+_WORD = re.compile(r"[^\W_]+")
 
 
-def measure_text(problem: Problem, thinking: str, tokenizer: ModelTokenizer, version: int = VERSION) -> dict[str, Any]:
+def measure_text(problem: Problem, thinking: str, tokenizer: ModelTokenizer) -> dict[str, Any]:
     """Return the `TEXT_COLUMNS` of one trace."""
     steps = split_steps(thinking)
     ends, n = [0, *(end for _, end in steps)], len(steps)
     # The middle step of an odd number is shared between the halves.
     _, (before, after, tokens) = tokenizer.prefixes(thinking, [ends[n // 2], ends[-(-n // 2)], ends[n]], keep=0)
-    stated_by = steps_until_answer(problem, thinking, steps, version)
+    stated_by = steps_until_answer(problem, thinking, steps)
     return {
         "tokens": tokens,
         "first_half": (before + after) / 2 / max(tokens, 1),
         "answer_position": stated_by and stated_by / n,
-        "abrupt": None if problem.options else opens_abruptly(problem, thinking[: ends[min(OPENING_STEPS, n)]]),
+        "abrupt": opens_abruptly(problem, thinking),
         **{name: formula(thinking) for name, formula in TEXT_FORMULAS.items()},
     }
 
 
-def steps_until_answer(problem: Problem, thinking: str, steps: Sequence[Span], version: int = VERSION) -> int | None:
-    """Count the steps until the gold answer is stated: in a box, after "the answer is", or as in "So answer D."
-
-    Version 1 knew only boxes and labels. `verify` needs it for the entries that it measured.
-    """
+def steps_until_answer(problem: Problem, thinking: str, steps: Sequence[Span]) -> int | None:
+    """Count the steps until the gold answer is stated: in a box, after "the answer is", or as in "So answer D"."""
     statements = 0
     for at, (start, end) in enumerate(steps):
         step = thinking[start:end]
-        if version > 1 and _FALSE_LABEL.search(step):
+        if _FALSE_LABEL.search(step):
             continue
         last, readings = at, []
         if _STATES_AN_ANSWER.search(step + "\n"):
             last = min(at + 1, len(steps) - 1) if _LEADS_ON.search(step) else at
             readings.append(thinking[start : steps[last][1]])
-        if version > 1 and (restated := _restated(step, problem)) != step:
+        if (restated := _restated(step, problem)) != step:
             readings.append(restated)
         if readings:
             statements += 1
@@ -124,12 +118,21 @@ def _restated(step: str, problem: Problem) -> str:
     return _LETTER_THEN_TEXT.sub(r"\1 ", _CHOSEN.sub(r"the answer is (\g<letter>)", step))
 
 
-def opens_abruptly(problem: Problem, opening: str) -> bool:
-    """Detect a trace whose start was cut off: it is already calculating, where real ones restate the problem."""
-    new_numbers = set(_NUMBER.findall(opening)) - set(_NUMBER.findall(problem.statement)) - _EVERYDAY_NUMBERS
-    asked, said = (set(_WORD.findall(text.lower())) for text in (problem.statement, opening))
-    restates = len(asked & said) / max(len(asked), 1) >= 0.5
-    return not restates and (bool(new_numbers) or opening.count("=") > problem.statement.count("="))
+def opens_abruptly(problem: Problem, thinking: str) -> bool:
+    """Detect a trace whose start was cut off. A whole one takes in the problem first, and then moves away from it.
+
+    The opening is held against the rest of its own trace, so a terse teacher and a wordy one are judged alike.
+    """
+    asked = {word for word in _WORD.findall(problem.statement.lower()) if len(word) > 3}
+    words = _WORD.findall(thinking.lower())
+    width = min(OPENING_WORDS, len(words) // 2)
+    if not width:
+        return False
+    opening, *later = (
+        len(asked.intersection(words[at : at + width])) for at in range(0, len(words) - width + 1, width)
+    )
+    # A stretch with none of the problem's words shows nothing: the trace may be all symbols, or in another language.
+    return sum(count >= max(opening, 1) for count in later) > len(later) / 4
 
 
 COUNTER = ModelRef(model="HuggingFaceTB/SmolLM2-135M-Instruct", revision="12fd25f77366fa6b3b4b768ec3050bf629380bac")
@@ -153,18 +156,18 @@ MAX_STEPS_COMPARED = 20_000
 _SAVED_AT_ONCE = 50
 
 
-def measures_table(attempts: Sequence[Attempt], teacher: Teacher, store: Store, version: int = VERSION) -> pa.Table:
+def measures_table(attempts: Sequence[Attempt], teacher: Teacher, store: Store) -> pa.Table:
     """Build measures.parquet, measuring the text that is not stored. Redundancy is null where it is not stored."""
 
     def measure(attempt: Attempt) -> list[Any]:
-        values = measure_text(attempt.problem, teacher.thinking(attempt), token_counter(), version)
+        values = measure_text(attempt.problem, teacher.thinking(attempt), token_counter())
         return [_golds(attempt), *(values[name] for name in TEXT_COLUMNS)]
 
     def is_valid(attempt: Attempt, stored: list[Any]) -> bool:
         # A corrected gold answer can move the step where it is first stated, and a shorter row lacks a newer column.
         return bool(stored[0] == _golds(attempt) and len(stored[1:]) == len(TEXT_COLUMNS))
 
-    kind = f"text {version}, splitter {SPLITTER_VERSION}, grader {GRADER_VERSION}"
+    kind = f"text {VERSION}, splitter {SPLITTER_VERSION}, grader {GRADER_VERSION}"
     texts = store.cached(kind, attempts, _key, partial(_in_batches, measure), is_valid=is_valid)
     redundancies = store.load(REDUNDANCY)
     rows = [

@@ -24,7 +24,7 @@ from legibench.results.summary import PROBES_TABLE, Summary, result_folder, writ
 from legibench.scoring import measures
 from legibench.scoring.backlog import Batch, Cost, estimate_missing, probe_missing
 from legibench.scoring.backlog import Compute as Compute
-from legibench.scoring.measures import VERSION, measure_redundancy, measures_table
+from legibench.scoring.measures import measure_redundancy, measures_table
 from legibench.scoring.prober import Work
 from legibench.scoring.store import Shard, Store, open_store
 from legibench.traces.own_problems import keep_own_suite
@@ -248,10 +248,10 @@ class Scoring:
             outside_suite=self.teacher.outside_suite,
         )
 
-    def measures(self, version: int = VERSION) -> pa.Table | None:
+    def measures(self) -> pa.Table | None:
         """Return the table of text measures, or None if the tokenizer that counts tokens cannot be had."""
         with self.optional("Lengths and flags were not measured, so the result has no rank"):
-            return measures_table(self.attempts, self.teacher, self.store, version)
+            return measures_table(self.attempts, self.teacher, self.store)
         return None
 
     @contextmanager

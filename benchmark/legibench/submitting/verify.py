@@ -23,7 +23,6 @@ from legibench.results.entry import CLEARED, MAX_REASON_LENGTH, Cleared, Entry
 from legibench.results.find import locate, one_entry
 from legibench.results.formats import MAX_ANSWER_LENGTH, copy_file, traces_table, write_record
 from legibench.results.summary import MEASURES_TABLE
-from legibench.scoring import measures
 from legibench.scoring.score import Compute, Scoring, open_scoring, score_opened
 from legibench.submitting.submit import pack
 from legibench.traces.card import write_card
@@ -149,9 +148,9 @@ def _grade_failures(scoring: Scoring, probes: pd.DataFrame) -> Iterator[str]:
         yield f"{len(wrong):,} of the students' answers do not have the grader's grade (the first is to {wrong[0]})."
 
 
-def _both_measures(entry: Entry, scoring: Scoring, version: int = measures.VERSION) -> tuple[pd.DataFrame, ...]:
+def _both_measures(entry: Entry, scoring: Scoring) -> tuple[pd.DataFrame, ...]:
     """Return our measures and the entry's, for the traces that `scoring` has."""
-    measured = scoring.measures(version)
+    measured = scoring.measures()
     if measured is None or scoring.unmeasured:
         raise ErrorList(scoring.unmeasured)
     tables = (table.to_pandas().set_index("problem") for table in (measured, entry.table(MEASURES_TABLE)))
@@ -167,13 +166,12 @@ def _measure_failures(entry: Entry, scoring: Scoring) -> Iterator[str]:
             if COLUMNS[name].optional and theirs[name].isna().all():  # The entry is older than the column.
                 continue
             differs = ours[name].fillna(-1) != theirs[name].fillna(-1)
-            if name == "answer_position" and differs.any():
-                # An entry does not say which version measured it, so the whole column may be the first's.
-                earlier, _ = _both_measures(entry, scoring, version=1)
-                differs = min(differs, earlier[name].fillna(-1) != theirs[name].fillna(-1), key=sum)
             # Where the answer is first stated depends on a grader that may run out of time.
             if differs.mean() > (1 - AGREEMENT if name == "answer_position" else 0):
-                yield f"`{name}` is not the traces' on {differs.sum():,} problems (the first is {differs.idxmax()})."
+                yield (
+                    f"`{name}` is not the traces' on {differs.sum():,} problems (the first is {differs.idxmax()}). "
+                    "If an earlier legibench measured it, have its run regraded and submitted again."
+                )
 
 
 def _compare(entry: Entry, seed: int, probes: pd.DataFrame, ours: pd.DataFrame, scoring: Scoring) -> Verification:
