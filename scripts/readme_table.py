@@ -41,8 +41,7 @@ def block(boards: Sequence[Board]) -> str:
             slug for slug, card in PLANNED.items() if any(suite in (on, *suites_inside(on)) for on in card.suites)
         )
         waiting = ", ".join(f"`{slug}`" for slug in planned if task not in found.teachers.get(slug, {}))
-        size = tables.sample_size(found.boards[task].scores[0]) if task in found.boards else None
-        sample = size and f"FOTU is measured on {size} of its {len(found.boards[task].problems.ids)} problems."
+        sample = tables.about_sample(found.boards[task].scores[0]) if task in found.boards else None
         sentences = (
             f"- {task.upper()} is the suite `{suite}`.",
             sample,

@@ -112,7 +112,7 @@ def test_the_api_compares_a_pair_on_the_same_board_as_the_command(pair):
 
 def test_a_headline_says_how_many_problems_fotu_is_measured_on():
     results = open_leaderboard(str(SUBMISSIONS))
-    assert "FOTU is measured on 64 of them." in words(pages.headline(results.board("cpu-v2/gpqa-diamond")))
+    assert "FOTU is measured on 64 of the 198 problems," in words(pages.headline(results.board("cpu-v2/gpqa-diamond")))
     assert "is measured on" not in words(pages.headline(results.board("cpu-v2/math-39")))
 
 

@@ -168,9 +168,8 @@ class BoardSlot:
         return tables.caveats(self._board) if self._board else []
 
     @property
-    def sample_size(self) -> int | None:
-        """The number of problems that the track probes, if that is not all of them."""
-        return tables.sample_size(self._board.scores[0]) if self._board else None
+    def about_sample(self) -> str | None:
+        return tables.about_sample(self._board.scores[0]) if self._board else None
 
     def teacher(self, name: object) -> Teacher | None:
         """Find an entry by its slug, or by its name as it is shown."""

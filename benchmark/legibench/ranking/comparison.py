@@ -105,7 +105,6 @@ def compare(
     known = (entry.summary for entry, _ in whole if entry.summary.suite in SUITES)
     inside = {(summary.fingerprint, smaller) for summary in known for smaller in suites_inside(summary.suite)}
     pairs = [pair for pair in whole if (pair[0].summary.fingerprint, pair[0].summary.suite) not in inside]
-    pairs = [pair for pair in pairs if pair[0].summary.track not in RETIRED] or pairs
     chosen, *others = sorted(pairs, key=lambda pair: preference(pair[0].summary))
     if others:
         warn(f"Both are also on {describe_boards([entry for entry, _ in others])}. Choose with --track and --suite.")

@@ -292,16 +292,11 @@ def no_difference(board: Board, view: View = WHOLE) -> str | None:
     return f"No two of the {len(ranks):,} ranked teachers can be told apart, so their order may be chance."
 
 
-def sample_size(scores: Scores) -> int | None:
-    """Count the problems that the track probes, if that is not all of them."""
-    return None if scores.arrays.in_sample.all() else int(scores.arrays.in_sample.sum())
-
-
 def about_sample(scores: Scores) -> str | None:
-    if (probed := sample_size(scores)) is None:
+    """Say how many problems the track probes, if that is not all of them."""
+    if (probed := scores.arrays.in_sample).all():
         return None
-    problems = len(scores.problems.ids)
-    return f"The track probes {probed:,} of the suite's {problems:,} problems. Accuracy counts the others' replies too."
+    return f"FOTU is measured on {probed.sum():,} of the {len(probed):,} problems, and accuracy on every reply."
 
 
 def third_parties(board: Board) -> str | None:
