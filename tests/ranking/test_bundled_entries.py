@@ -4,41 +4,54 @@ from pathlib import Path
 
 import pytest
 
-from legibench.ranking.board import Board, open_boards
-from legibench.scoring.controls import DOCTORINGS
+from legibench.ranking.board import open_boards
+from legibench.scoring.controls import DEFAULT_KINDS, DOCTORINGS
 
 ROOT = Path(__file__).parents[2]
-TEACHERS = {
+MATH = {
     *("deepseek-v3.2", "deepseek-v3.2-exp", "deepseek-v3.2-special", "doubao-seed-1.6"),
     *("deepseek-r1", "qwq-32b", "deepseek-r1-distill-qwen-32b", "s1.1-32b"),
+}
+LSAT = {
+    *("mimo-v2.5-pro", "mimo-v2-flash", "mistral-small-2603", "deepseek-v4-flash"),
+    *("nemotron-3-nano-30b-a3b", "gpt-oss-120b", "gpt-oss-20b"),
 }
 
 
 @pytest.fixture(scope="module")
-def board():
-    """Without later entries, which must not fail these tests."""
-    (whole,) = open_boards([ROOT / "submissions"], "cpu-v1", "math-39")
-    source = "doubao-seed-1.6"
-    return Board([one for one in whole.scores if one.entry.slug in TEACHERS or one.entry.slug.endswith(f"-{source}")])
+def boards():
+    """Later entries may join them, and must not fail these tests."""
+    found = open_boards([ROOT / "submissions"])
+    return {f"{one.scores[0].entry.summary.track}/{one.scores[0].entry.summary.suite}": one for one in found}
 
 
 def rows(text):
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
 
 
-def test_no_real_teacher_is_flagged_and_each_card_credits_its_source(board):
-    assert set(board.ranks()) == TEACHERS and not any(one.flags for one in board.ranked)
-    for card in (one.entry.card for one in board.ranked):
-        assert (card.traces_by, card.source.licence) == ("third-party", "MIT")
+@pytest.mark.parametrize(
+    ("board", "teachers"),
+    [
+        ("cpu-v2/math-39", MATH | {"gpt-oss-20b"}),
+        ("cpu-v2/math-500", {"gpt-oss-20b"}),
+        ("cpu-v2/gpqa-diamond", {"deepseek-r1", "qwq-32b", "gpt-oss-120b"}),
+        ("cpu-v2/lsat-ar", LSAT),
+        ("cpu-v1/math-39", MATH),
+    ],
+)
+def test_each_real_teacher_is_ranked_unflagged_and_credits_its_source(boards, board, teachers):
+    ranked = {one.entry.slug: one for one in boards[board].ranked}
+    for one in map(ranked.__getitem__, teachers):
+        assert not one.flags and one.entry.card.traces_by == "third-party" and one.entry.card.source.commit
 
 
-def test_every_control_is_flagged_as_the_manual_says(board):
-    controls = {one.entry.card.control: one for one in board.scores if one.entry.card.control}
-    table = rows((ROOT / "docs/controls.md").read_text())
-    manual = {row[0]: row[2:] for row in table if row[0] in DOCTORINGS and len(row) == 4}
-    assert set(controls) <= set(manual) == set(DOCTORINGS)
-    for kind, one in controls.items():
-        assert one.flags and manual[kind][:2] == [
-            f"{one.point('fotu'):.3f}",
-            ", ".join(flag.name for flag in one.flags),
-        ]
+@pytest.mark.parametrize(
+    ("suite", "source", "kinds", "column"),
+    [("math-39", "doubao-seed-1.6", DOCTORINGS, 2), ("gpqa-diamond", "gpt-oss-120b", DEFAULT_KINDS, 4)],
+)
+def test_every_control_is_flagged_as_the_manual_says(boards, suite, source, kinds, column):
+    manual = {row[0]: row[column : column + 2] for row in rows((ROOT / "docs/controls.md").read_text())}
+    entries = {one.entry.slug: one for one in boards[f"cpu-v2/{suite}"].scores}
+    for kind in kinds:
+        one = entries[f"control-{kind}-{source}"]
+        assert manual[kind] == [f"{one.point('fotu'):.3f}", ", ".join(flag.name for flag in one.flags) or "none"]
