@@ -36,18 +36,15 @@ def block(boards: Sequence[Board]) -> str:
     lines = [*(f"| {' | '.join(row)} |" for row in rows), ""]
     for task, suites in TASK_SUITES.items():
         suite = found.boards[task].suite if task in found.boards else suites[-1]
-        level = tables.no_difference(found.boards[task]) if task in found.boards else None
         planned = (
             slug for slug, card in PLANNED.items() if any(suite in (on, *suites_inside(on)) for on in card.suites)
         )
         waiting = ", ".join(f"`{slug}`" for slug in planned if task not in found.teachers.get(slug, {}))
-        sample = tables.about_sample(found.boards[task].scores[0]) if task in found.boards else None
-        sentences = (
-            f"- {task.upper()} is the suite `{suite}`.",
-            sample,
-            level,
-            waiting and f"Not scored yet: {waiting}.",
-        )
+        sentences = [f"- {task.upper()} is the suite `{suite}`."]
+        if board := found.boards.get(task):
+            said = tables.about_sample(board.scores[0]), tables.no_difference(board), tables.cut_off(board)
+            sentences += map(markdown_text, filter(None, said))
+        sentences.append(waiting and f"Not scored yet: {waiting}.")
         lines.append(" ".join(filter(None, sentences)))
     return "\n".join([*lines, ""])
 

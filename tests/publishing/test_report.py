@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from legibench.ranking import plots, render, tables
 from legibench.ranking.board import open_boards
 from legibench.ranking.tables import Column, Table
+from legibench.results.find import default_entries
 from legibench.traces.card import Source
 
 from support.browser import chromium, visit
@@ -164,5 +165,13 @@ def test_the_caveat_on_third_parties_follows_the_cards(tmp_path):
     said_after("b", traces_location="https://github.com/one/repo/b.json", **theirs)
     source = Source(repository="https://github.com/one/repo", commit="0" * 40, paths=["c.json"])
     said = said_after("c", source=source, **theirs)
-    assert said == "Third parties made the traces of 2 of the ranked entries, in which the models' makers had no part."
+    assert said == "Third parties made the traces of 2 of the ranked entries: the models' makers had no part in them."
     assert "2 sources that may have used" in said_after("d", traces_location="https://example.org/two/repo", **theirs)
+
+
+def test_a_board_names_the_teachers_whose_accuracy_suffers_from_cut_off_replies():
+    def said(suite):
+        return tables.cut_off(*open_boards([default_entries()], "cpu-v2", suite))
+
+    assert "gpt-oss-20b (16% of its replies) and Nemotron-3-Nano-30B-A3B (7% of its replies)" in said("lsat-ar")
+    assert "QwQ-32B (13% of its replies)" in said("gpqa-diamond") and "gpt-oss-120b" not in said("gpqa-diamond")

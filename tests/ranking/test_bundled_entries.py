@@ -55,3 +55,4 @@ def test_every_control_is_flagged_as_the_manual_says(boards, suite, source, kind
     for kind in kinds:
         one = entries[f"control-{kind}-{source}"]
         assert manual[kind] == [f"{one.point('fotu'):.3f}", ", ".join(flag.name for flag in one.flags) or "none"]
+        assert ("No flag catches it." in one.why_unranked[0]) == (not one.flags)

@@ -78,3 +78,13 @@ def test_a_retired_track_is_used_only_if_they_share_no_other(board):
         write_entry(board, name)
         for options in [], ["--track", "cpu"]:
             assert compared("qwq-32b", "s1.1-32b", *options)["track"] == track
+
+
+def test_a_verdict_across_two_sources_comes_with_that_caveat():
+    def said(first, second):
+        return " ".join(
+            command("compare", SUBMISSIONS / first, SUBMISSIONS / second, "--suite", "math-39").text.split()
+        )
+
+    assert "come from 2 sources" in said("gpt-oss-20b", "deepseek-r1")
+    assert "Third parties made" in (one_source := said("qwq-32b", "deepseek-r1")) and "sources" not in one_source

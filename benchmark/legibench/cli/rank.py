@@ -90,7 +90,7 @@ def compare(
     for letter, scores in ("A", pair.first), ("B", pair.second):
         for note in notes(scores):
             output.show(f"{letter}: {note}")
-    output.show(f"\n{pair.verdict}")
+    output.show("\n".join(["", *pair.caveats, "", pair.verdict]))
 
 
 def explain(

@@ -24,10 +24,10 @@ class Rule:
 RULES = {
     "instant": Rule(0.20, "the students' gain from the very first steps"),
     "early": Rule(0.25, "the students' gain from the first 10% to 20% of a trace"),
-    "jump": Rule(0.55, "the students' largest gain within a quarter of a trace, starting in its first 30%"),
+    "jump": Rule(0.55, "the students' largest gain within a quarter of a trace (starting in its first 30%)"),
     "uneven": Rule(0.60, "the share of the tokens that lie in the first half of the steps"),
     "abrupt": Rule(0.38, "the share of traces that open in the middle of the working"),
-    "withheld": Rule(0.10, "the share of problems with no reply, or a correct one without thinking", False),
+    "withheld": Rule(0.10, "the share of problems with no reply (or a correct one without thinking)", False),
 }
 
 
@@ -41,7 +41,8 @@ class Flag:
     def reason(self) -> str:
         rule = RULES[self.name]
         digits = next((n for n in range(2, 6) if round(self.value, n) != rule.threshold), 6)
-        return f"{rule.about} is {self.value:.{digits}f} on {self.task}, above {rule.threshold:.2f}"
+        whole = " with all of its interval" if rule.has_interval else ""
+        return f"{rule.about} is {self.value:.{digits}f} on {self.task}, above {rule.threshold:.2f}{whole}"
 
     def __str__(self) -> str:
         return f"Flagged {self.name}: {self.reason}."

@@ -14,9 +14,9 @@ from legibench.metrics.bootstrap import PAIR_LEVEL, ROUNDING, Estimate, Mask, na
 from legibench.metrics.columns import METRICS, SHOWN_IN
 from legibench.models.download import short_name
 from legibench.problems.manifests import SUITES, suites_inside
-from legibench.ranking.board import Warn, board_key, boards_of, describe_boards, search_runs, select_entries
+from legibench.ranking.board import Board, Warn, board_key, boards_of, describe_boards, search_runs, select_entries
 from legibench.ranking.scores import WHOLE, Scores, View, pairs_of
-from legibench.ranking.tables import Column, Table, metric_column, parts
+from legibench.ranking.tables import Column, Table, caveats, metric_column, parts
 from legibench.results.entry import Entry
 from legibench.results.find import locate
 from legibench.results.summary import Summary
@@ -64,6 +64,10 @@ class Comparison:
         """The teacher with the higher FOTU, if the two can be told apart."""
         beats = pairs_of([self.first, self.second]).beats
         return self.first if beats[0, 1] else self.second if beats[1, 0] else None
+
+    @property
+    def caveats(self) -> list[str]:
+        return caveats(Board([self.first, self.second]))
 
     @property
     def verdict(self) -> str:
@@ -161,6 +165,7 @@ def comparison_json(pair: Comparison) -> dict[str, Any]:
         "shared_problems": int(pair.shared.sum()),
         "leader": next((key for key, teacher in teachers.items() if teacher is pair.leader), None),
         "verdict": pair.verdict,
+        "caveats": pair.caveats,
         **{name: of(name) for name in _compared(pair)},
         "fotu_by_task": {task: of("fotu", View(task=task)) for task in pair.first.tasks},
         "fotu_by_student": {name: of("fotu", View(student=name)) for name in pair.first.arrays.students},

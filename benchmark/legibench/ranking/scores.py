@@ -273,6 +273,8 @@ class Scores:
         """Describe one of `STATES`, with this entry's counts."""
         if state == "partial" and (incomplete := self.entry.summary.incomplete):
             return f"Partial: {describe_incomplete(incomplete)}."
+        if state == "control" and self.arrays.is_measured and not self.flags:
+            return f"{STATES[state]} No flag catches it."
         return f"{STATES[state]} It has {self.shortfall}." if state == "too few traces" else STATES[state]
 
     @cached_property

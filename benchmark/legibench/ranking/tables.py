@@ -41,7 +41,8 @@ ABOUT_CPU = (
     "follow it."
 )
 ABOUT_RETIRED = (
-    "This track is retired: a prefix that was too long copied an earlier outcome, which punishes long traces."
+    "This track is retired: a prefix that was too long copied an earlier outcome, which punishes long traces. "
+    "Its abrupt flag follows an older rule."
 )
 UNCORRECTED = "These results rest on eight wrong LSAT gold answers. `legibench regrade` corrects them."
 # By a card's `traces_by`.
@@ -278,6 +279,7 @@ def caveats(board: Board) -> list[str]:
         ABOUT_CPU if board.track.startswith("cpu-v") else None,
         ABOUT_RETIRED if board.track in RETIRED else None,
         about_sample(board.scores[0]),
+        cut_off(board),
         *dict.fromkeys(scores.entry.summary.why_not_public for scores in board.scores),
         UNCORRECTED if is_uncorrected(board.scores[0].entry) else None,
         third_parties(board),
@@ -299,12 +301,22 @@ def about_sample(scores: Scores) -> str | None:
     return f"FOTU is measured on {probed.sum():,} of the {len(probed):,} problems, and accuracy on every reply."
 
 
+def cut_off(board: Board) -> str | None:
+    """Name up to three ranked teachers with a twentieth or more of their replies cut off, the most first."""
+    counts = ((scores.name, scores.entry.summary.traces) for scores in board.ranked)
+    shares = ((of.get("truncated", 0) / (of.get("samples") or of.get("problems") or 1), name) for name, of in counts)
+    worst = sorted(shares, reverse=True)[:3]
+    if not (named := [f"{name} ({share:.0%} of its replies)" for share, name in worst if share >= 0.05]):
+        return None
+    return f"A reply that was cut off counts as wrong, which most lowers the accuracy of {' and '.join(named)}."
+
+
 def third_parties(board: Board) -> str | None:
     """Say how many ranked teachers' traces were made by third parties, without repeating a card's own words."""
     if not (cards := [scores.entry.card for scores in board.ranked if scores.entry.card.traces_by == "third-party"]):
         return None
     which = "these entries" if len(cards) == len(board.ranked) else f"{len(cards):,} of the ranked entries"
-    caveat = f"Third parties made the traces of {which}, in which the models' makers had no part."
+    caveat = f"Third parties made the traces of {which}: the models' makers had no part in them."
     sources = (card.source.repository if card.source else card.traces_location or "" for card in cards)
     if len(found := {match[0].lower() for match in map(_SOURCE.match, sources) if match}) < 2:
         return caveat

@@ -16,7 +16,7 @@ CURVES_CAPTION = (
 )
 SCATTER_CAPTIONS = {
     "Accuracy against FOTU": "Solving problems and being easy to follow are different things. Bars are 95% intervals.",
-    "Length against FOTU": "Longer traces tend to score higher. The front joins those that beat every shorter one.",
+    "Length against FOTU": "Length alone can raise FOTU. The front joins those that beat every shorter one.",
 }
 
 
