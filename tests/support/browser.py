@@ -9,6 +9,8 @@ import pytest
 
 # Playwright passes the flags that keep Chromium from calling its makers, all but this one.
 QUIET = ["--disable-quic"]
+# No page needs WebGL, and an emulated GPU takes a sixth of the time of each visit.
+NO_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 
 
 @contextmanager
@@ -19,7 +21,7 @@ def chromium():
     if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is neither on the PATH nor named by CHROMIUM")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=QUIET + NO_GPU)
 
 
 @contextmanager
