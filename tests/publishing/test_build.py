@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import re
@@ -29,7 +30,7 @@ from legibench.publishing.dataset_card import CARD_TEXT
 from legibench.results.dataset_files import read_manifest
 from legibench.results.find import default_entries, find_entries
 from legibench.results.study_tables import STUDY_TABLES
-from legibench.traces.card import Card, read_card, write_card
+from legibench.traces.card import Card, read_card, slugify, write_card
 from legibench.tracks.track import load_track
 
 from support.hub import Hub
@@ -344,6 +345,15 @@ def test_a_strangers_text_stays_text_in_the_card(runs, out):
     assert [line.count("|") for line in lines] == [10, 11]  # in the ranking, and in the credits
     assert not set("".join(line.split("|")[column] for line, column in zip(lines, (2, 1), strict=True))) & set("<>[]$")
     assert table(out, "results")["name"].item() == name
+
+
+def test_a_name_in_a_caveat_stays_text_in_the_card(tmp_path, out):
+    name = "<b>x</b> [a](http://a.invalid)"
+    entry = shutil.copytree(default_entries() / "qwq-32b", tmp_path / "entries" / slugify(name))
+    edit_card(entry, name=name)
+    build_dataset(out, entry, "gpqa-diamond")
+    (caveat,) = (line for line in (out / "README.md").read_text().splitlines() if "was cut off counts" in line)
+    assert name in html.unescape(caveat) and not set(caveat) & set("<>[]") and "://" not in caveat
 
 
 def test_the_card_explains_every_column(runs, out):

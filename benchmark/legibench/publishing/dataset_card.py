@@ -42,6 +42,7 @@ def card_text(
     template = Template(CARD_TEXT.read_text(encoding="utf-8"), trim_blocks=True, undefined=StrictUndefined)
     template.globals.update(plain=_plain, manifest=manifest, split_name=split_name, COLUMNS=COLUMNS, tables=tables)
     text = template.render(
+        markdown_text=markdown_text,
         where=where,
         version=__version__,
         tag=TAG_TO_COME,
