@@ -22,7 +22,7 @@ LSAT = {
 def boards():
     """Later entries may join them, and must not fail these tests."""
     found = open_boards([ROOT / "submissions"])
-    return {f"{one.scores[0].entry.summary.track}/{one.scores[0].entry.summary.suite}": one for one in found}
+    return {f"{one.track}/{one.suite}": one for one in found}
 
 
 def rows(text):
@@ -30,19 +30,26 @@ def rows(text):
 
 
 @pytest.mark.parametrize(
-    ("board", "teachers"),
+    ("board", "teachers", "licence"),
     [
-        ("cpu-v2/math-39", MATH | {"gpt-oss-20b"}),
-        ("cpu-v2/math-500", {"gpt-oss-20b"}),
-        ("cpu-v2/gpqa-diamond", {"deepseek-r1", "qwq-32b", "gpt-oss-120b"}),
-        ("cpu-v2/lsat-ar", LSAT),
-        ("cpu-v1/math-39", MATH),
+        ("cpu-v2/math-39", MATH, "MIT"),
+        ("cpu-v2/math-39", {"gpt-oss-20b"}, None),
+        ("cpu-v2/math-500", {"gpt-oss-20b"}, None),
+        ("cpu-v2/gpqa-diamond", {"deepseek-r1", "qwq-32b", "gpt-oss-120b"}, None),
+        ("cpu-v2/lsat-ar", LSAT, "Apache-2.0"),
+        ("cpu-v1/math-39", MATH, "MIT"),
     ],
 )
-def test_each_real_teacher_is_ranked_unflagged_and_credits_its_source(boards, board, teachers):
+def test_each_real_teacher_is_ranked_unflagged_and_credits_its_source(boards, board, teachers, licence):
     ranked = {one.entry.slug: one for one in boards[board].ranked}
     for one in map(ranked.__getitem__, teachers):
         assert not one.flags and one.entry.card.traces_by == "third-party" and one.entry.card.source.commit
+        assert one.entry.card.source.licence == licence
+
+
+def test_every_control_of_the_earlier_board_is_still_flagged(boards):
+    controls = [one for one in boards["cpu-v1/math-39"].scores if one.entry.card.control]
+    assert len(controls) == 12 and all(one.flags for one in controls)
 
 
 @pytest.mark.parametrize(

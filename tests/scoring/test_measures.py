@@ -104,7 +104,12 @@ def test_an_edited_small_table_fails_the_boards_check(entry, table, change, said
 
 
 @pytest.mark.parametrize(
-    ("column", "said"), [("first_half", "`first_half` is not the traces'"), ("redundancy", "redundancy is off")]
+    ("column", "said"),
+    [
+        ("first_half", "`first_half` is not the traces'"),
+        ("answer_position", "`answer_position` is not the traces'"),
+        ("redundancy", "redundancy is off"),
+    ],
 )
 def test_verify_measures_the_text_again(run, entry, column, said):
     edit_table(entry / "measures.parquet", lambda rows: rows.assign(**{column: 0.55}))
