@@ -42,7 +42,7 @@ ABOUT_CPU = (
 )
 ABOUT_RETIRED = (
     "This track is retired: a prefix that was too long copied an earlier outcome, which punishes long traces. "
-    "Its abrupt flag follows an older rule."
+    "Its abrupt flags may follow an older rule."
 )
 UNCORRECTED = "These results rest on eight wrong LSAT gold answers. `legibench regrade` corrects them."
 # By a card's `traces_by`.
